@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from adct_jax import backend
 from adct_jax.errors import UserError
-from adct_jax.models import layers, registry, weights
+from adct_jax.models import layers, pooling, registry, weights
 from adct_jax.models.efficientnet import EfficientNet
 from adct_jax.models.network import Mode
 from adct_jax.models.norm import BatchNorm, Groups
@@ -153,13 +153,21 @@ def test_max_pool_matches_xlas_with_ties(padding):
     def theirs(x):
         return flax.linen.max_pool(x, (3, 3), (2, 2), [(padding, padding)] * 2)
 
-    assert_same_layer(lambda x: layers.max_pool(x, padding), theirs, normal(2, 9, 8, 4).round() - 1)
+    assert_same_layer(lambda x: pooling.max_pool(x, padding), theirs, normal(2, 9, 8, 4).round() - 1)
 
 
+def test_average_pool_matches_xlas():
+    def theirs(x):
+        return flax.linen.avg_pool(x, (3, 3), (1, 1), [(1, 1)] * 2)
+
+    assert_same_layer(pooling.average_pool, theirs, normal(2, 5, 4, 3))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("size", "stride", "padding"), [(7, 2, 3), (3, 2, 1), (3, 2, 0), (4, 4, 0), (6, 4, 1)]
 )
-def test_a_stem_over_blocks_is_the_strided_convolution(size, stride, padding):
+def test_a_stem_is_the_strided_convolution(size, stride, padding, platform):
     def theirs(x, kernel):
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(
@@ -167,7 +175,8 @@ def test_a_stem_over_blocks_is_the_strided_convolution(size, stride, padding):
         )
 
     def ours(x, kernel):
-        return layers.convolve(x, kernel, stride, (padding, padding), False)
+        with backend.assume(platform):
+            return layers.convolve(x, kernel, stride, (padding, padding), False)
 
     assert_same_layer(ours, theirs, normal(2, 13, 18, 3), normal(size, size, 3, 5, seed=1))
 

@@ -44,8 +44,12 @@ def _dense_backward(
     ]
     edges = [(k - 1 - pad, k - 1 - pad + rest) for k, pad, rest in axes]
     dx = _correlate(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, edges, lhs_dilation=(stride, stride))
-    edges = [(pad, pad - rest) for _, pad, rest in axes]
-    d_kernel = _correlate(x.swapaxes(0, 3), jnp.moveaxis(dy, 0, 2), 1, edges, rhs_dilation=(stride, stride))
+    if stride > 1:  # As a dilated convolution it takes up to twice as long.
+        patches = _patches(x, kernel, stride, padding)
+        d_kernel = lax.collapse(dy, 0, 3).T @ lax.collapse(patches, 0, 3)
+        return dx, d_kernel.T.reshape(kernel.shape)
+    edges = [(pad, pad) for pad in padding]
+    d_kernel = _correlate(x.swapaxes(0, 3), jnp.moveaxis(dy, 0, 2), 1, edges)
     return dx, jnp.moveaxis(d_kernel, 0, 2)
 
 
@@ -58,16 +62,26 @@ def _pad(x: Images, padding: Pair) -> Images:
     return jnp.pad(x, [(0, 0), *((p, p) for p in padding), (0, 0)])
 
 
-def by_patches(x: Images, kernel: Kernel, stride: int, padding: Pair) -> Images:
-    """A convolution as one matrix product. On images of a few pixels XLA's own is up to 50 times slower."""
+def _patches(x: Images, kernel: Kernel, stride: int, padding: Pair) -> Images:
+    """Each window's pixels as channels, in the kernel's order. A window's row is copied in one piece."""
     x = _pad(x, padding)
-    (tall, wide), (height, width) = kernel.shape[:2], x.shape[1:3]
-    taps = [
-        x[:, i : height - tall + 1 + i : stride, j : width - wide + 1 + j : stride]
-        for i in range(tall)
-        for j in range(wide)
-    ]
-    return pointwise(jnp.concatenate(taps, -1), kernel.reshape(1, 1, -1, kernel.shape[-1]), 1)
+    (tall, wide, channels, _), (height, width) = kernel.shape, x.shape[1:3]
+    tops, lefts = jnp.mgrid[: height - tall + 1 : stride, : width - wide + 1 : stride]
+    numbers = lax.GatherDimensionNumbers(offset_dims=(2, 3), collapsed_slice_dims=(), start_index_map=(0, 1))
+
+    def windows(image: Array) -> Array:
+        corners = jnp.stack([tops, lefts * channels], -1)
+        return lax.gather(image, corners, numbers, (tall, wide * channels), mode="promise_in_bounds")
+
+    return lax.collapse(jax.vmap(windows)(lax.collapse(x, 2)), 3)
+
+
+def by_patches(x: Images, kernel: Kernel, stride: int, padding: Pair) -> Images:
+    """A convolution as one matrix product.
+
+    XLA's own is up to 50 times slower on a few pixels, and 5 times on a stem whose windows barely overlap.
+    """
+    return pointwise(_patches(x, kernel, stride, padding), kernel.reshape(1, 1, -1, kernel.shape[-1]), 1)
 
 
 def _shifted_sum(x: Images, kernel: Kernel, stride: int) -> Images:

@@ -6,9 +6,10 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from adct_jax.models import registry
-from adct_jax.models.layers import Conv, Pair, average_pool, global_average, max_pool
+from adct_jax.models.layers import Conv, Pair, global_average
 from adct_jax.models.network import Mode, Network
 from adct_jax.models.norm import Images, widen
+from adct_jax.models.pooling import average_pool, max_pool
 
 Step = tuple[int, int | Pair]  # a convolution's features and kernel size
 ROW, COLUMN = (1, 7), (7, 1)
@@ -19,11 +20,14 @@ class Unit(nn.Module):
     size: int | Pair
     stride: int = 1
     padded: bool = True
+    pooled: bool = (
+        False  # timm pools before a 1 x 1 convolution. The two commute, and its output is narrower.
+    )
 
     @nn.compact
     def __call__(self, x: Images, mode: Mode) -> Images:
         x = Conv(self.features, self.size, self.stride, self.padded, name="conv")(x)
-        return nn.relu(mode.norm(x, "bn", epsilon=1e-3))
+        return nn.relu(mode.norm(average_pool(x) if self.pooled else x, "bn", epsilon=1e-3))
 
 
 def _branch(x: Images, mode: Mode, name: str, *steps: Step, halve: bool = False) -> Images:
@@ -47,7 +51,7 @@ class MixedA(nn.Module):
             _branch(x, mode, "branch1x1", (64, 1)),
             _branch(x, mode, "branch5x5", (48, 1), (64, 5)),
             _branch(x, mode, "branch3x3dbl", (64, 1), (96, 3), (96, 3)),
-            _branch(average_pool(x), mode, "branch_pool", (self.pool_features, 1)),
+            Unit(self.pool_features, 1, pooled=True, name="branch_pool")(x, mode),
         ]
 
 
@@ -71,7 +75,7 @@ class MixedC(nn.Module):
             _branch(x, mode, "branch1x1", (192, 1)),
             _branch(x, mode, "branch7x7", (w, 1), (w, ROW), (192, COLUMN)),
             _branch(x, mode, "branch7x7dbl", (w, 1), (w, COLUMN), (w, ROW), (w, COLUMN), (192, ROW)),
-            _branch(average_pool(x), mode, "branch_pool", (192, 1)),
+            Unit(192, 1, pooled=True, name="branch_pool")(x, mode),
         ]
 
 
@@ -92,7 +96,7 @@ class MixedE(nn.Module):
             _branch(x, mode, "branch1x1", (320, 1)),
             *_fork(_branch(x, mode, "branch3x3_1", (384, 1)), mode, "branch3x3_2"),
             *_fork(_branch(x, mode, "branch3x3dbl", (448, 1), (384, 3)), mode, "branch3x3dbl_3"),
-            _branch(average_pool(x), mode, "branch_pool", (192, 1)),
+            Unit(192, 1, pooled=True, name="branch_pool")(x, mode),
         ]
 
 

@@ -1,7 +1,5 @@
 """Layers with PyTorch's arithmetic. Parameters are float32; each layer computes in the dtype of its input."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -16,15 +14,17 @@ from adct_jax.models.norm import Images, widen
 
 def convolve(x: Images, kernel: Kernel, stride: int, padding: Pair, depthwise: bool) -> Images:
     """Cross-correlation with `padding` zeros on both sides. A depthwise kernel has one input."""
-    if stride > 1 and x.shape[-1] == 3 and not depthwise:
-        return convolve(*_space_to_depth(x, kernel, stride, padding), 1, (0, 0), depthwise)
+    stem = stride > 1 and x.shape[-1] == 3 and not depthwise
     if backend.on_cpu():
         if depthwise:
             return cpu_forms.depthwise(x, kernel, stride, padding)
         if kernel.shape[:2] == (1, 1) and padding == (0, 0):
             return cpu_forms.pointwise(x, kernel, stride)
-        few_pixels = x.shape[1] * x.shape[2] <= 16
-        return (cpu_forms.by_patches if few_pixels else cpu_forms.dense)(x, kernel, stride, padding)
+        if x.shape[1] * x.shape[2] <= 16 or (stem and len(kernel) <= 2 * stride):
+            return cpu_forms.by_patches(x, kernel, stride, padding)
+        return cpu_forms.dense(x, kernel, stride, padding)
+    if stem:
+        return convolve(*_space_to_depth(x, kernel, stride, padding), 1, (0, 0), depthwise)
     if depthwise and stride > 1:  # cuDNN has no fast kernel for the gradient of the strided form.
         return convolve(x, kernel, 1, padding, depthwise)[:, ::stride, ::stride]
     return lax.conv_general_dilated(
@@ -86,30 +86,6 @@ def relu(x: Array) -> Array:
 
 
 relu.defjvps(lambda tangent, y, _: jnp.where(y > 0, tangent, 0))
-
-
-def max_pool(x: Images, padding: int) -> Images:
-    """The maximum of 3 x 3 windows at stride 2. Among equals, the first takes the gradient.
-
-    It compares along the width and then the height, since XLA's own pooling has a slow gradient.
-    """
-    x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)], constant_values=-jnp.inf)
-    for axis in 2, 1:
-        shifts = [lax.slice_in_dim(x, i, x.shape[axis] - 2 + i, 2, axis) for i in range(3)]
-        x = functools.reduce(lambda best, other: jnp.where(other > best, other, best), shifts)
-    return x
-
-
-def average_pool(x: Images) -> Images:
-    """The mean of the 3 x 3 window around each pixel, counting the zeros outside the image."""
-    return nn.avg_pool(x, (3, 3), (1, 1), [(1, 1)] * 2)
-
-
-def halve(x: Images) -> Images:
-    """The mean of each 2 x 2 block. An odd last row or column is dropped."""
-    rows, height, width, channels = x.shape
-    blocks = x[:, : height // 2 * 2, : width // 2 * 2].reshape(rows, height // 2, 2, width // 2, 2, channels)
-    return blocks.mean(axis=(2, 4))
 
 
 def global_average(x: Images) -> Float[Array, "rows channels"]:

@@ -3,9 +3,10 @@
 from flax import linen as nn
 from jaxtyping import Array, Float
 
-from adct_jax.models.layers import Conv, global_average, halve, max_pool, relu
+from adct_jax.models.layers import Conv, global_average, relu
 from adct_jax.models.network import Mode, Network
 from adct_jax.models.norm import Images
+from adct_jax.models.pooling import halve, max_pool
 
 
 class Block(nn.Module):
