@@ -15,6 +15,7 @@ import pathlib
 import subprocess
 import sys
 import tempfile
+import time
 
 import numpy as np
 from turns import Worker
@@ -27,6 +28,7 @@ ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62), "MAL
 
 
 def run(arguments: argparse.Namespace, scratch: str) -> dict[str, dict]:
+    started = time.monotonic()
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": scratch,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -62,9 +64,11 @@ def run(arguments: argparse.Namespace, scratch: str) -> dict[str, dict]:
     for wave in waves:
         for name, worker in {name: start("ours.py", name) for name in wave}.items():
             figures[name] = worker.dismiss()
+            print(f"Ours has compiled {name}, {time.monotonic() - started:.0f} s in.", flush=True)
     ours = {name: start("ours.py", name) for name in cases if platform != "tpu"}
     for worker in (*ours.values(), *peers.values()):
         worker.wait_until_ready()
+    print(f"All sides are ready, {time.monotonic() - started:.0f} s in.", flush=True)
     for name in cases:
         figures[name] = (ours.get(name) or start("ours.py", name)).measure() | figures[name]
         figures[name] |= {"peer": peers[name].measure() if peers else {}, "case": cases[name]}

@@ -1,4 +1,4 @@
-"""Our recommended recipe for a CPU: a wide family of stimuli at 224 px, in about an hour on two cores.
+"""Our recipe for a CPU: gratings, plates and camouflage at 224 px, in about an hour on two cores.
 
     adct --config=configs/best.py
 
@@ -12,16 +12,16 @@ from adct_jax.config import defaults
 
 def get_config() -> ConfigDict:
     config = defaults()
-    config.data.stimuli = "wide"
+    config.data.stimuli = "combined"
     config.recipe = "erm"
-    config.model.name = "medium"
+    config.model.name = "resnet18_coarse"
     config.precision = "float32"
-    config.batch_size = 128
+    config.batch_size = 64
     config.group_size = 64
     config.epochs = 2
-    config.steps_per_epoch = 2250
+    config.steps_per_epoch = 1200
     config.optimizer.name = "muon"
-    config.optimizer.learning_rate = 4e-3
+    config.optimizer.learning_rate = 1e-3
     config.optimizer.schedule = "cosine"
     config.optimizer.warmup_steps = 100
     config.extra_suites = "unseen8,sweep"

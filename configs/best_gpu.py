@@ -1,4 +1,4 @@
-"""Our recommended recipe for an accelerator: a pretrained backbone, the full ADCT method and wide stimuli.
+"""Our recipe for an accelerator: a pretrained backbone, the full ADCT method and combined stimuli.
 
     adct --config=configs/best_gpu.py
 
@@ -12,7 +12,7 @@ from adct_jax.config import defaults
 
 def get_config() -> ConfigDict:
     config = defaults()
-    config.data.stimuli = "wide"
+    config.data.stimuli = "combined"
     config.recipe = "adct"
     config.model.name = "resnet18"
     config.batch_size = 128

@@ -13,9 +13,6 @@ from adct_jax.config import preset
 def get_config() -> ConfigDict:
     config = preset("best")
     config.data.stimuli = "camouflage"
-    config.model.name = "resnet18_coarse"
-    config.batch_size = 64
     config.steps_per_epoch = 1100
-    config.optimizer.learning_rate = 1e-3
     config.extra_suites = "unseen8,illusions"
     return config

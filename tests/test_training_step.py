@@ -45,6 +45,18 @@ def one_step(changes, devices=1):
     return np.array([float(loss)]), moved("params"), moved("batch_stats")
 
 
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_step_lowers_for_an_accelerator_with_nothing_left_on_the_host(platform):
+    with backend.assume(platform):
+        config, protocol, step, state = build({"model.name": "resnet18"})
+        traced = compilation.jit(step).trace(
+            state, Feed(config, protocol, step.mesh, 1).shapes(), np.int32(0)
+        )
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert re.search(r"stablehlo\.convolution.*bf16", program)
+    assert "callback" not in program and "f64" not in program
+
+
 def compare_layouts(batching):
     """Relative errors against one device and one micro-batch. It needs a process with eight devices."""
     cluster.start()

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -84,20 +83,17 @@ def draw_blocks(
 def residual(x: Image, block: Block, dtype: DTypeLike = jnp.float32) -> Image:
     """`B(x)`: four groups of 16 channels, of which three pass through a cascade of convolutions."""
     planes, expand = _whitened(x, block.expand)
-    stored, y = [], jnp.zeros(())
-    for weights, kernel, dilation in zip(expand[:3], block.kernels, block.dilations, strict=True):
-        z = _convolve((y + _group(planes, weights)).astype(dtype), kernel.astype(dtype), dilation)
-        stored.append((z, *_moments(z)))
-        y = jax.nn.relu(_standardise(*stored[-1]))
-    # Behind the barrier the activations are computed again. Without it, XLA would store them as well.
-    outputs = [jax.nn.relu(_standardise(*layer)) for layer in jax.lax.optimization_barrier(stored)]
-    sums = _project(outputs, block.project[:3])
-    for weights, row in zip(
-        expand[3].T, block.project[3], strict=True
-    ):  # One by one, so that none is stored.
+    y = sums = jnp.zeros(())
+    for group, dilation in enumerate(block.dilations):
+        z = (y + _group(planes, expand[group])).astype(dtype)
+        y = jax.nn.relu(_standardise(_convolve(z, block.kernels[group].astype(dtype), dilation)))
+        sums += _project(y.astype(dtype), block.project[group].astype(dtype))
+    outputs = list(sums)
+    # The last group goes channel by channel, so that it is never stored.
+    for weights, row in zip(expand[3].T, block.project[3], strict=True):
         channel = _group(planes, weights[:, None])[..., 0]
-        sums = [total + channel * weight for total, weight in zip(sums, row, strict=True)]
-    return jnp.stack([_standardise(plane, *_moments(plane)) for plane in sums], -1)
+        outputs = [total + channel * weight for total, weight in zip(outputs, row, strict=True)]
+    return jnp.stack([_standardise(plane) for plane in outputs], -1)
 
 
 def _whitened(x: Image, weights: Float[Array, "4 channels 16"]) -> tuple[list[Plane], Array]:
@@ -114,26 +110,15 @@ def _group(planes: list[Plane], weights: Float[Array, "channels 16"]) -> Hidden:
     return jax.nn.relu(sum(plane[..., None] * row for plane, row in zip(planes, weights, strict=True)))
 
 
-def _project(groups: list[Hidden], weights: Float[Array, "3 16 channels"]) -> Sequence[Plane]:
-    if backend.on_cpu():
-        return jnp.unstack(sum(y @ w for y, w in zip(groups, weights, strict=True)), axis=-1)
-    # As one sum with several results, an accelerator reads each convolution's output only once.
-    terms = [
-        sum(y * w for y, w in zip(groups, column, strict=True)) for column in jnp.unstack(weights, axis=-1)
-    ]
-    sums = jax.lax.reduce(terms, [np.float32(0)] * len(terms), lambda a, b: list(map(jnp.add, a, b)), [2])
-    return jax.lax.optimization_barrier(sums)
+def _project(y: Hidden, weights: Float[Array, "16 channels"]) -> Float[Array, "channels height width"]:
+    return jnp.einsum("hwc,co->ohw", y, weights, preferred_element_type=jnp.float32)
 
 
-def _moments(x: Hidden | Plane) -> tuple[Array, Array]:
-    """The mean over height and width, and one over the deviation."""
+def _standardise(x: Hidden | Plane) -> Array:
+    """Over height and width, in float32."""
     x = x.astype(jnp.float32)
     mean = x.mean((0, 1))
-    return mean, jax.lax.rsqrt(jnp.maximum(jnp.square(x).mean((0, 1)) - jnp.square(mean), 0) + EPSILON)
-
-
-def _standardise(x: Array, mean: Array, scale: Array) -> Array:
-    return (x - mean) * scale
+    return (x - mean) * jax.lax.rsqrt(jnp.maximum(jnp.square(x).mean((0, 1)) - jnp.square(mean), 0) + EPSILON)
 
 
 def _convolve(x: Hidden, kernel: Float[Array, "3 3 16 16"], dilation: Array) -> Hidden:

@@ -11,9 +11,10 @@ from adct_jax.recipes import RECIPES
 from adct_jax.suite_names import SETS
 
 ILLUSION_DATA = ("mnist", "digits")
+WIDE_STIMULI = ("wide", "combined")
 TFDS_PREFIX = "tfds:"
 
-_DOMAINS = {"paper": 2, "wide": 4, "camouflage": 1}
+_DOMAINS = {"paper": 2, "wide": 4, "camouflage": 1, "combined": 4}
 _CHOICES = {
     "recipe": tuple(RECIPES),
     "batching": ("mixed", "alternating"),
@@ -97,9 +98,9 @@ def _check_data(config: ConfigDict) -> None:
         )
     if data.ishihara_dir and data.name not in ILLUSION_DATA:
         raise UserError(f"data.ishihara_dir holds plates of digits, which {data.name} does not use.")
-    if data.ishihara_dir and data.stimuli == "wide":
+    if data.ishihara_dir and data.stimuli in WIDE_STIMULI:
         raise UserError(
-            "data.stimuli=wide trains on plates that it renders itself. "
+            f"data.stimuli={data.stimuli} trains on plates that it renders itself. "
             "Leave data.ishihara_dir unset, or use data.stimuli=paper."
         )
     if data.corrupted_dir and data.name != "cifar10":

@@ -1,4 +1,4 @@
-"""The illusion protocols on MNIST: the paper's (Section 3), and two with other training stimuli."""
+"""The illusion protocols on MNIST: the paper's (Section 3), and those with other training stimuli."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from adct_jax import suite_names
+from adct_jax.config.validation import WIDE_STIMULI
 from adct_jax.data import folders, mnist, splits
 from adct_jax.data.source import Source
 from adct_jax.errors import UserError
@@ -61,16 +62,18 @@ def build(config: ConfigDict) -> Protocol:
     validation = [plates[1], *(_gratings(f"val_{kind}", held_out, canvas) for kind in ("hor6", "ver6"))]
     drawn: tuple[int, ...] = ()  # The kinds of grating that training draws.
     figure = Distorted(canvas)
+    camouflaged = Suite("camouflage", digits, Painted(figure, camouflage))
     if config.data.stimuli == "camouflage":
-        train = [Suite("camouflage", digits, Painted(figure, camouflage))]
+        train = [camouflaged]
         few = held_out.subset(slice(DRAWN_DIGITS))
         validation = [Suite(f"val_{name}", few, Painted(canvas, paint)) for name, paint in DRAWINGS.items()]
-    elif config.data.stimuli == "wide":
+    elif config.data.stimuli in WIDE_STIMULI:
         angles = [(axis + tilt) % 180 for axis in (0, 90) for tilt in WIDE_TILTS]
         drawn = tuple(grating_variant(angle, spacing) for angle in angles for spacing in WIDE_SPACINGS)
         gratings = Suite("gratings", digits, AnyOf(Grating(figure, any_phase=True), drawn, per_step=False))
         any_plate = Recoloured(AnyOf(Plate(figure, held_out=False), TRAIN_PLATES, per_step=False))
-        train = [Suite("ishihara", digits, any_plate), gratings, gratings, Suite("clean", digits, figure)]
+        rest = camouflaged if config.data.stimuli == "combined" else Suite("clean", digits, figure)
+        train = [Suite("ishihara", digits, any_plate), gratings, gratings, rest]
     elif RECIPES[config.recipe].gratings:
         drawn = tuple(map(_variant, GRATINGS))
         train = [

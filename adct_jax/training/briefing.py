@@ -12,6 +12,7 @@ from adct_jax.config.defaults import defaults, differences
 from adct_jax.config.validation import ILLUSION_DATA
 from adct_jax.progress import duration
 from adct_jax.protocols.suite import Protocol
+from adct_jax.training.feed import views_per_step
 from adct_jax.training.state import State
 from adct_jax.training.step import Step
 
@@ -36,7 +37,7 @@ def describe_data(config: ConfigDict, protocol: Protocol) -> None:
 
 
 def announce(config: ConfigDict, step: Step, state: State, steps: int) -> None:
-    views, device = config.batch_size * len(step.views.recipe.views), jax.devices()[0]
+    views, device = views_per_step(config), jax.devices()[0]
     cluster.say(
         f"Training {config.model.name} with {config.recipe} on {config.data.name}: "
         f"{steps:,} steps of {views} views, on {step.mesh.size} x {device.device_kind} in {step.views.dtype}."

@@ -17,7 +17,7 @@ from adct_jax.config.validation import domain_count, group_size
 from adct_jax.errors import UserError
 from adct_jax.models.norm import BatchNorm
 from adct_jax.protocols.suite import Protocol
-from adct_jax.training.feed import Feed
+from adct_jax.training.feed import Feed, views_per_step
 from adct_jax.training.state import State
 from adct_jax.training.step import Step
 
@@ -42,8 +42,8 @@ def compile_step(config: ConfigDict, protocol: Protocol, step: Step, state: Stat
     counts, budget = _possible_counts(config, step.mesh.size), _budget(config)
     if jax.process_count() > 1:  # All must compile the same program.
         budget = GIB * float(multihost_utils.process_allgather(np.float32(budget / GIB)).min())
-    views = config.batch_size * len(step.views.recipe.views)
-    need = _activation_bytes(step, state, config.image_size) * views / step.mesh.size
+    views = views_per_step(config)
+    need = _activation_bytes(step, state, config.image_size) * views / step.mesh.size if counts[1:] else 0
     for count in counts:
         if need / count > budget and count != counts[-1]:
             continue
@@ -69,6 +69,11 @@ def memory_needed(compiled: Compiled) -> int:
     """Bytes on each device. The state is donated, so the outputs add nothing."""
     analysis: Any = compiled.memory_analysis()
     return analysis.temp_size_in_bytes + analysis.argument_size_in_bytes
+
+
+def too_large_to_keep(compiled: Compiled) -> bool:
+    """A CPU keeps a smaller step's memory between steps, and at worst holds it twice."""
+    return backend.on_cpu() and memory_needed(compiled) > 3 * GIB
 
 
 def jit(step: Step) -> Any:

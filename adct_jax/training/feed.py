@@ -9,6 +9,7 @@ from adct_jax import cluster
 from adct_jax.data.loader import Order
 from adct_jax.data.source import Source
 from adct_jax.protocols.suite import Protocol
+from adct_jax.recipes import RECIPES
 from adct_jax.training.views import Part
 
 # A part for each domain. Each array is [micro-batches, images, ...], and devices share the second axis.
@@ -17,6 +18,14 @@ Batch = tuple[Part, ...]
 
 def steps_per_epoch(config: ConfigDict, protocol: Protocol) -> int:
     return config.steps_per_epoch or -(-len(protocol.train[0]) * len(protocol.train) // config.batch_size)
+
+
+def total_steps(config: ConfigDict, protocol: Protocol) -> int:
+    return config.epochs * steps_per_epoch(config, protocol)
+
+
+def views_per_step(config: ConfigDict) -> int:
+    return config.batch_size * len(RECIPES[config.recipe].views)
 
 
 class Feed:

@@ -18,15 +18,13 @@ from adct_jax.evaluation.predictor import Predictor
 from adct_jax.evaluation.results import score_suites
 from adct_jax.progress import Progress
 from adct_jax.protocols.suite import Protocol
-from adct_jax.recipes import RECIPES
 from adct_jax.training import checkpoints, selection
-from adct_jax.training.compilation import GIB, memory_needed
-from adct_jax.training.feed import Feed, steps_per_epoch
+from adct_jax.training.compilation import too_large_to_keep
+from adct_jax.training.feed import Feed, steps_per_epoch, total_steps, views_per_step
 from adct_jax.training.log import Log
 from adct_jax.training.state import NO_FAILURE, TALLIED, State, empty_tally
 
 PROFILE_AFTER = 3  # Steps of warm-up.
-KEPT_BYTES = 3 * GIB  # A CPU keeps a smaller step's memory between steps, and at worst holds it twice.
 
 
 class Loop:
@@ -46,11 +44,11 @@ class Loop:
         self._config, self._protocol, self._workdir = config, protocol, workdir
         self._predictor, self._writer, self._log, self._poll = predictor, writer, log, poll
         self._state, self._step = state, int(state.step)
-        self._per_epoch = steps_per_epoch(config, protocol)
-        self._total = config.epochs * self._per_epoch
+        self._per_epoch, self._total = steps_per_epoch(config, protocol), total_steps(config, protocol)
         self._saved_at = time.monotonic()
-        views = config.batch_size * len(RECIPES[config.recipe].views)
-        self._progress = Progress("step", self._total, views, self._step, cluster.is_leader())
+        self._progress = Progress(
+            "step", self._total, views_per_step(config), self._step, cluster.is_leader()
+        )
 
     def run(self, compiled: Compiled, feed: Feed) -> None:
         try:
@@ -79,7 +77,7 @@ class Loop:
     def _steps(self, compiled: Compiled, feed: Feed) -> Iterator[None]:
         seed = cluster.replicate(self._predictor.mesh, np.int32(self._config.seed))
         first, in_flight = self._step, None
-        large = backend.on_cpu() and memory_needed(compiled) > KEPT_BYTES
+        large = too_large_to_keep(compiled)
         traced = range(first + PROFILE_AFTER, first + PROFILE_AFTER + self._config.profile_steps)
         with (
             prefetch(feed, range(first, self._total), self._config.loader_threads) as batches,

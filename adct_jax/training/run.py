@@ -22,7 +22,7 @@ from adct_jax.models import weights
 from adct_jax.protocols.suite import Protocol
 from adct_jax.training import briefing, checkpoints, compilation, interruption, selection
 from adct_jax.training import workdir as guard
-from adct_jax.training.feed import steps_per_epoch
+from adct_jax.training.feed import steps_per_epoch, total_steps
 from adct_jax.training.log import Log
 from adct_jax.training.loop import Loop
 from adct_jax.training.state import State, initial_state
@@ -86,7 +86,7 @@ def _train_and_test(
 ) -> None:
     done = int(state.step)
     briefing.describe_data(config, protocol)
-    briefing.announce(config, step, state, config.epochs * steps_per_epoch(config, protocol) - done)
+    briefing.announce(config, step, state, total_steps(config, protocol) - done)
     state = cluster.replicate(step.mesh, state)
     compiled, feed = compilation.compile_step(config, protocol, step, state)
     predictor = Predictor(config, len(protocol.classes), step.mesh)

@@ -16,7 +16,7 @@ from adct_jax.config.validation import group_size
 from adct_jax.models import registry
 from adct_jax.models.norm import Groups
 from adct_jax.protocols.suite import Protocol
-from adct_jax.training.feed import Batch, steps_per_epoch
+from adct_jax.training.feed import Batch, total_steps
 from adct_jax.training.losses import jensen_shannon
 from adct_jax.training.state import NO_FAILURE, Optimizer, State
 from adct_jax.training.views import ViewMaker, Views
@@ -45,7 +45,7 @@ class Step:
             views,
             Groups(rows // lanes, lanes),
             config.jsd_weight,
-            Optimizer.of(config, config.epochs * steps_per_epoch(config, protocol)),
+            Optimizer.of(config, total_steps(config, protocol)),
             mesh,
         )
 
