@@ -111,7 +111,7 @@ def _group(planes: list[Plane], weights: Float[Array, "channels 16"]) -> Hidden:
 
 
 def _project(y: Hidden, weights: Float[Array, "16 channels"]) -> Float[Array, "channels height width"]:
-    return jnp.einsum("hwc,co->ohw", y, weights, preferred_element_type=jnp.float32)
+    return jnp.einsum("hwc,co->ohw", y, weights).astype(jnp.float32)
 
 
 def _standardise(x: Hidden | Plane) -> Array:
