@@ -26,7 +26,6 @@ from adct_jax.protocols.suite import Draw, Protocol
 from adct_jax.training import compilation
 from adct_jax.training.state import initial_state
 from adct_jax.training.step import Step
-from adct_jax.training.views import for_each
 
 
 def save_arrays(path: str, protocol: Protocol) -> None:
@@ -57,7 +56,7 @@ def parts(step: Step, state: Any, batch: Any, case: dict) -> dict[str, tuple[Cal
     images = jax.numpy.concatenate([jax.jit(render, static_argnums=0)(d, 0, flat[d], keys) for d in (0, 1)])
 
     def twice(function: Callable, images: jax.Array, keys: jax.Array) -> jax.Array:
-        return for_each(lambda key, image, _: function(key, image), keys, images, None)
+        return jax.vmap(jax.vmap(function, (0, None)))(keys, images)
 
     def noise(n: jax.Array, images: jax.Array, keys: jax.Array) -> jax.Array:
         options = {"shapes_key": jax.random.key(n), "dtype": step.views.dtype}

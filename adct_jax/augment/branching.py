@@ -13,6 +13,7 @@ from adct_jax import backend
 # Takes an image and its settings, and gives an image of the same shape and type.
 Branch = Callable[[Array, Any], Array]
 CHUNKS = 12
+CACHED_PIXELS = 4 * 224 * 224  # A CPU's chunk stays in its cache, and is still worth sharing among cores.
 
 
 def unchanged(image: Array, settings: Any) -> Array:
@@ -22,15 +23,12 @@ def unchanged(image: Array, settings: Any) -> Array:
 def switch(index: Array, branches: Sequence[Branch], image: Array, settings: Any) -> Array:
     """`branches[index](image, settings)`, where a batch pays for one branch an image.
 
-    Under `vmap`, `lax.switch` would run every branch on every image. Here a CPU takes the images one at
-    a time, and an accelerator collects those that need a branch and runs it on them in chunks.
-    The branches must not close over traced values.
+    Under `vmap`, `lax.switch` would run every branch on every image. Here the images that need a branch
+    are collected, and it runs on them in chunks. The branches must not close over traced values.
     """
 
     @jax.custom_batching.custom_vmap
     def batch(*arguments: Any) -> Array:
-        if backend.on_cpu() or len(arguments[0]) == 1:
-            return lax.map(lambda one: lax.switch(one[0], branches, *one[1:]), arguments)
         return _in_chunks(branches, *arguments)
 
     @batch.def_vmap
@@ -47,13 +45,15 @@ def switch(index: Array, branches: Sequence[Branch], image: Array, settings: Any
 def _in_chunks(branches: Sequence[Branch], index: Array, images: Array, settings: Any) -> Array:
     total = len(index)
     chunk = -(-total // CHUNKS)
+    if backend.on_cpu():
+        chunk = min(chunk, -(-CACHED_PIXELS // images[0].size))
 
     def run(branch: Branch, queue: Array, turn: Array, images: Array) -> Array:
         rows = lax.dynamic_slice_in_dim(queue, turn * chunk, chunk)
         picked = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), (images, settings))
         return images.at[rows].set(jax.vmap(branch)(*picked), mode="drop", unique_indices=True)
 
-    places = jnp.arange(chunk * CHUNKS)
+    places = jnp.arange(total + -total % chunk)
     for number, branch in enumerate(branches):
         if branch is not unchanged:
             count = jnp.sum(index == number)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -52,8 +53,13 @@ def noise2net(
             f"not {image.dtype}{list(image.shape)}. Use jax.vmap for a batch."
         )
     x = image.astype(jnp.float32)
+
+    def move(x: Image, block: Block) -> Image:
+        return x + block.epsilon * residual(x, block, dtype)
+
     for block in draw_blocks(key, shapes_key, blocks, image.shape[-1], strength):
-        x += block.epsilon * residual(x, block, dtype)
+        # A CPU has no fast grouped convolution, so under `vmap` it takes one image at a time.
+        x = (jax.custom_batching.sequential_vmap(move) if backend.on_cpu() else move)(x, block)
     return x.astype(image.dtype)
 
 
@@ -83,17 +89,17 @@ def draw_blocks(
 def residual(x: Image, block: Block, dtype: DTypeLike = jnp.float32) -> Image:
     """`B(x)`: four groups of 16 channels, of which three pass through a cascade of convolutions."""
     planes, expand = _whitened(x, block.expand)
-    y = sums = jnp.zeros(())
-    for group, dilation in enumerate(block.dilations):
-        z = (y + _group(planes, expand[group])).astype(dtype)
-        y = jax.nn.relu(_standardise(_convolve(z, block.kernels[group].astype(dtype), dilation)))
-        sums += _project(y.astype(dtype), block.project[group].astype(dtype))
-    outputs = list(sums)
+    y, groups = jnp.zeros(()), []
+    for weights, kernel, dilation in zip(expand[:3], block.kernels, block.dilations, strict=True):
+        z = _convolve((y + _group(planes, weights)).astype(dtype), kernel.astype(dtype), dilation)
+        y = jax.nn.relu(_standardise(z))
+        groups.append(y.astype(dtype))
+    sums = _project(groups, block.project[:3].astype(dtype))
     # The last group goes channel by channel, so that it is never stored.
     for weights, row in zip(expand[3].T, block.project[3], strict=True):
         channel = _group(planes, weights[:, None])[..., 0]
-        outputs = [total + channel * weight for total, weight in zip(outputs, row, strict=True)]
-    return jnp.stack([_standardise(plane) for plane in outputs], -1)
+        sums = [total + channel * weight for total, weight in zip(sums, row, strict=True)]
+    return jnp.stack([_standardise(plane) for plane in sums], -1)
 
 
 def _whitened(x: Image, weights: Float[Array, "4 channels 16"]) -> tuple[list[Plane], Array]:
@@ -110,8 +116,11 @@ def _group(planes: list[Plane], weights: Float[Array, "channels 16"]) -> Hidden:
     return jax.nn.relu(sum(plane[..., None] * row for plane, row in zip(planes, weights, strict=True)))
 
 
-def _project(y: Hidden, weights: Float[Array, "16 channels"]) -> Float[Array, "channels height width"]:
-    return jnp.einsum("hwc,co->ohw", y, weights).astype(jnp.float32)
+def _project(groups: list[Hidden], weights: Float[Array, "3 16 channels"]) -> Sequence[Plane]:
+    """An accelerator's products give planes at no cost, but a CPU would transpose the groups for that."""
+    layout = "hwo" if backend.on_cpu() else "ohw"
+    products = (jnp.einsum(f"hwc,co->{layout}", y, w) for y, w in zip(groups, weights, strict=True))
+    return jnp.unstack(sum(product.astype(jnp.float32) for product in products), axis=layout.index("o"))
 
 
 def _standardise(x: Hidden | Plane) -> Array:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -91,7 +90,9 @@ class ViewMaker:
         for augmentations in dict.fromkeys(self.recipe.views):
             slots = [slot for slot, view in enumerate(self.recipe.views) if view == augmentations]
             view = functools.partial(self._view, augmentations, shapes_key)
-            made = for_each(view, keys[:, 1 + jnp.array(slots)], stimuli, rest.pictures)
+            made = jax.vmap(jax.vmap(view, (0, None, None)))(
+                keys[:, 1 + jnp.array(slots)], stimuli, rest.pictures
+            )
             views |= {slot: made[:, i] for i, slot in enumerate(slots)}
         return Views(jnp.stack([views[slot] for slot in range(count)], 1), rest.labels, keys[:, 1 + count :])
 
@@ -125,12 +126,3 @@ class ViewMaker:
 
 def _interleave(*arrays: Array) -> Array:
     return jax.lax.collapse(jnp.stack(arrays, 1), 0, 2)
-
-
-def for_each(view: Callable[..., Array], keys: PRNGKeyArray, images: Array, pictures: Array | None) -> Array:
-    """`view` for each image and each of its keys. A CPU takes one at a time, which stays in its cache."""
-    if backend.on_cpu():
-        return jax.lax.map(
-            lambda row: jax.lax.map(lambda key: view(key, *row[1:]), row[0]), (keys, images, pictures)
-        )
-    return jax.vmap(jax.vmap(view, (0, None, None)))(keys, images, pictures)
