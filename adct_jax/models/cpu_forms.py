@@ -13,10 +13,26 @@ Pair = tuple[int, int]
 Kernel = Float[Array, "tall wide inputs outputs"]
 
 
+def _sum_of_products(x: Images, dy: Images) -> Float[Array, "inputs outputs"]:
+    """A matrix's gradient. XLA copies whichever side is transposed, so that is the narrower one."""
+    x, dy = lax.collapse(x, 0, 3), lax.collapse(dy, 0, 3)
+    return x.T @ dy if x.shape[1] < dy.shape[1] else lax.optimization_barrier(dy.T @ x).T
+
+
+@jax.custom_vjp
+def _product(x: Images, matrix: Float[Array, "inputs outputs"]) -> Images:
+    return (lax.collapse(x, 0, 3) @ matrix).reshape(*x.shape[:3], -1)
+
+
+_product.defvjp(
+    lambda x, matrix: (_product(x, matrix), (x, matrix)),
+    lambda saved, dy: (_product(dy, saved[1].T), _sum_of_products(saved[0], dy)),
+)
+
+
 def pointwise(x: Images, kernel: Kernel, stride: int) -> Images:
     """A 1 x 1 convolution as a matrix product, whose gradient for the kernel is several times faster."""
-    x = x[:, ::stride, ::stride]
-    return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+    return _product(x[:, ::stride, ::stride], kernel[0, 0])
 
 
 def _correlate(x: Images, kernel: Kernel, stride: int, edges: list[Pair], **dilations: Pair) -> Images:
@@ -45,9 +61,7 @@ def _dense_backward(
     edges = [(k - 1 - pad, k - 1 - pad + rest) for k, pad, rest in axes]
     dx = _correlate(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, edges, lhs_dilation=(stride, stride))
     if stride > 1:  # As a dilated convolution it takes up to twice as long.
-        patches = _patches(x, kernel, stride, padding)
-        d_kernel = lax.collapse(dy, 0, 3).T @ lax.collapse(patches, 0, 3)
-        return dx, d_kernel.T.reshape(kernel.shape)
+        return dx, _sum_of_products(_patches(x, kernel, stride, padding), dy).reshape(kernel.shape)
     edges = [(pad, pad) for pad in padding]
     d_kernel = _correlate(x.swapaxes(0, 3), jnp.moveaxis(dy, 0, 2), 1, edges)
     return dx, jnp.moveaxis(d_kernel, 0, 2)
