@@ -97,9 +97,18 @@ def drawn_by(protocol, monkeypatch, count=3000):
     return gratings, plates
 
 
-@pytest.mark.parametrize("name", ["best", "best_gpu"])
-def test_the_wide_recipes_never_draw_what_they_are_tested_on(name, monkeypatch):
-    _, protocol = build(name, data__name="digits", image_size=16)
+@pytest.mark.parametrize(
+    ("name", "changes", "last"),
+    [
+        ("best", {}, "camouflage"),
+        ("best_gpu", {}, "camouflage"),
+        ("best", {"data__stimuli": "wide"}, "clean"),
+    ],
+)
+def test_the_wide_recipes_never_draw_what_they_are_tested_on(name, changes, last, monkeypatch):
+    config, protocol = build(name, data__name="digits", image_size=16, **changes)
+    assert [suite.name for suite in protocol.train] == ["ishihara", "gratings", "gratings", last]
+    assert domain_count(config) == 4
     gratings, plates = drawn_by(protocol, monkeypatch)
     listed = {divmod(variant, 180) for variant in protocol.train[1].render.variants}
     assert len(gratings) > 1000 and gratings <= listed
@@ -117,7 +126,7 @@ def test_the_zero_shot_recipes_use_neither_renderer_nor_any_test_figure(name, mo
         suite.render.paint.__module__.rpartition(".")[2] for suite in (*protocol.train, *protocol.validation)
     ]
     assert modules == ["camouflage", "drawings", "drawings", "drawings"]
-    assert not any(suite.trained_on for suite in protocol.test)
+    assert [suite.name for suite in protocol.test if suite.trained_on] == ["clean"]
 
 
 def test_the_paper_draws_its_four_gratings_and_validates_on_spacing_six(monkeypatch):

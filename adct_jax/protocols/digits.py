@@ -86,7 +86,8 @@ def build(config: ConfigDict) -> Protocol:
     def tested(name: str, source: Source = data.test) -> Suite:
         return dataclasses.replace(_gratings(name, source, canvas), trained_on=_variant(name) in drawn)
 
-    clean = Suite("clean", data.test, canvas, trained_on=config.data.stimuli == "wide")
+    # Camouflage leaves a few digits plain.
+    clean = Suite("clean", data.test, canvas, trained_on=config.data.stimuli != "paper")
     few = splits.shuffle(data.test, TEST_SEED).subset(slice(SWEEP_DIGITS))
     return Protocol(
         classes=data.classes,
