@@ -133,6 +133,19 @@ def test_a_batch_runs_only_the_branches_that_it_needs():
         assert sorted(map(float, seen)) == [1, 4]
 
 
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_batch_of_large_images_or_of_unknown_length_gets_each_images_branch(exported):
+    choose = jax.jit(
+        jax.vmap(lambda i, x: branching.switch(i, [branching.unchanged, lambda x, a: x + a], x, 1.0))
+    )
+    size = branching.CACHED_PIXELS // 2  # A CPU takes two at a time, and the last chunk is half empty.
+    index, images = np.arange(37, dtype=np.int32) % 3 // 2 ^ 1, np.zeros((37, size), np.float32)
+    if exported:
+        shapes = jax.export.symbolic_args_specs((index, images), ("batch", "batch, _"))
+        choose = jax.export.export(choose)(*shapes).call
+    np.testing.assert_array_equal(choose(index, images), images + index[:, None])
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_black_and_odd_images_keep_their_shape_and_range(channels):
     images = np.stack([photograph(channels=channels) / 255, np.zeros((37, 53, channels))] * 8).astype(

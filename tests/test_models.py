@@ -148,12 +148,24 @@ def assert_same_layer(ours, theirs, *arguments, atol=1e-4):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol), *results)
 
 
+@pytest.mark.parametrize("train", [False, True])
 @pytest.mark.parametrize("padding", [0, 1])
-def test_max_pool_matches_xlas_with_ties(padding):
+def test_max_pool_matches_xlas_with_ties(padding, train):
     def theirs(x):
         return flax.linen.max_pool(x, (3, 3), (2, 2), [(padding, padding)] * 2)
 
-    assert_same_layer(lambda x: pooling.max_pool(x, padding), theirs, normal(2, 9, 8, 4).round() - 1)
+    assert_same_layer(lambda x: pooling.max_pool(x, padding, train), theirs, normal(2, 9, 8, 4).round() - 1)
+    broken = jnp.ones((1, 5, 5, 1)).at[0, 2, 1].set(jnp.nan)
+    np.testing.assert_array_equal(pooling.max_pool(broken, padding, train), theirs(broken))
+
+
+def test_inference_on_an_accelerator_has_a_forward_derivative():
+    model, x = registry.create("resnet18", 10), jnp.zeros((1, 32, 32, 3))
+    with backend.assume("gpu"):
+        _, slope = jax.eval_shape(
+            lambda v: jax.jvp(lambda x: model.apply(v, x), [x], [x]), weights.variable_shapes("resnet18", 10)
+        )
+    assert slope.shape == (1, 10)
 
 
 def test_average_pool_matches_xlas():

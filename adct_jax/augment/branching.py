@@ -29,6 +29,8 @@ def switch(index: Array, branches: Sequence[Branch], image: Array, settings: Any
 
     @jax.custom_batching.custom_vmap
     def batch(*arguments: Any) -> Array:
+        if jax.export.is_symbolic_dim(arguments[0].shape[0]):  # Chunks need a known length.
+            return lax.map(lambda one: lax.switch(one[0], branches, *one[1:]), arguments)
         return _in_chunks(branches, *arguments)
 
     @batch.def_vmap

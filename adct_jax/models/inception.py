@@ -20,9 +20,8 @@ class Unit(nn.Module):
     size: int | Pair
     stride: int = 1
     padded: bool = True
-    pooled: bool = (
-        False  # timm pools before a 1 x 1 convolution. The two commute, and its output is narrower.
-    )
+    # timm pools before a 1 x 1 convolution. The two commute, and the convolution's output is narrower.
+    pooled: bool = False
 
     @nn.compact
     def __call__(self, x: Images, mode: Mode) -> Images:
@@ -61,7 +60,7 @@ class MixedB(nn.Module):
         return [
             _branch(x, mode, "branch3x3", (384, 3), halve=True),
             _branch(x, mode, "branch3x3dbl", (64, 1), (96, 3), (96, 3), halve=True),
-            max_pool(x, padding=0),
+            max_pool(x, 0, mode.train),
         ]
 
 
@@ -85,7 +84,7 @@ class MixedD(nn.Module):
         return [
             _branch(x, mode, "branch3x3", (192, 1), (320, 3), halve=True),
             _branch(x, mode, "branch7x7x3", (192, 1), (192, ROW), (192, COLUMN), (192, 3), halve=True),
-            max_pool(x, padding=0),
+            max_pool(x, 0, mode.train),
         ]
 
 
@@ -109,9 +108,9 @@ class InceptionV3(Network):
 
         x = Unit(32, 3, 2, padded=False, name="Conv2d_1a_3x3")(x, mode)
         x = Unit(32, 3, padded=False, name="Conv2d_2a_3x3")(x, mode)
-        x = max_pool(Unit(64, 3, name="Conv2d_2b_3x3")(x, mode), padding=0)
+        x = max_pool(Unit(64, 3, name="Conv2d_2b_3x3")(x, mode), 0, mode.train)
         x = Unit(80, 1, name="Conv2d_3b_1x1")(x, mode)
-        x = max_pool(Unit(192, 3, padded=False, name="Conv2d_4a_3x3")(x, mode), padding=0)
+        x = max_pool(Unit(192, 3, padded=False, name="Conv2d_4a_3x3")(x, mode), 0, mode.train)
         for block in (
             MixedA(32, name="Mixed_5b"),
             MixedA(64, name="Mixed_5c"),

@@ -1,4 +1,4 @@
-"""Pooling with PyTorch's arithmetic. The gradients are written out, since XLA's own are slow."""
+"""Pooling with PyTorch's arithmetic, on shifted slices, since XLA's own pooling has slow gradients."""
 
 import functools
 import itertools
@@ -27,23 +27,26 @@ def _taps(x: Images, stride: int) -> list[Images]:
     ]
 
 
-def max_pool(x: Images, padding: int) -> Images:
-    """The maximum of 3 x 3 windows at stride 2. Among equals, the first takes the gradient."""
-    return _max_pool(x, padding, x.shape[1:3])
+def max_pool(x: Images, padding: int, train: bool) -> Images:
+    """The maximum of 3 x 3 windows at stride 2. Among equals, the first takes the gradient.
+
+    Training gets a faster gradient, which rules out forward-mode differentiation.
+    """
+    return _max_pool(x, padding, x.shape[1:3]) if train else _largest(x, padding)[0]
+
+
+def _largest(x: Images, padding: int) -> tuple[Images, Winners]:
+    best, *others = _taps(_pad(x, padding, -jnp.inf), 2)
+    winners = jnp.zeros(best.shape, jnp.int8)
+    for tap, other in enumerate(others, start=1):
+        wins = (other > best) | jnp.isnan(other)
+        best, winners = jnp.where(wins, other, best), jnp.where(wins, jnp.int8(tap + tap // 3), winners)
+    return best, winners
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _max_pool(x: Images, padding: int, sides: tuple[int, int]) -> Images:
-    return _largest(x, padding, sides)[0]
-
-
-def _largest(x: Images, padding: int, _: tuple[int, int]) -> tuple[Images, Winners]:
-    best, *others = _taps(_pad(x, padding, -jnp.inf), 2)
-    winners = jnp.zeros(best.shape, jnp.int8)
-    for tap, other in enumerate(others, start=1):
-        winners = jnp.where(other > best, jnp.int8(tap + tap // 3), winners)
-        best = jnp.where(other > best, other, best)
-    return lax.optimization_barrier((best, winners))
+    return _largest(x, padding)[0]
 
 
 def _to_winners(padding: int, sides: tuple[int, int], winners: Winners, dy: Images) -> tuple[Images]:
@@ -60,16 +63,12 @@ def _to_winners(padding: int, sides: tuple[int, int], winners: Winners, dy: Imag
     return (dx[:, padding : padding + sides[0], padding : padding + sides[1]],)
 
 
-_max_pool.defvjp(_largest, _to_winners)
+_max_pool.defvjp(lambda x, padding, _: lax.optimization_barrier(_largest(x, padding)), _to_winners)
 
 
-@jax.custom_vjp
 def average_pool(x: Images) -> Images:
     """The mean of the 3 x 3 window around each pixel, counting the zeros outside the image."""
     return (functools.reduce(lax.add, _taps(_pad(widen(x), 1), 1)) / 9).astype(x.dtype)
-
-
-average_pool.defvjp(lambda x: (average_pool(x), None), lambda _, dy: (average_pool(dy),))  # It is symmetric.
 
 
 def halve(x: Images) -> Images:

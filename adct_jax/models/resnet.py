@@ -37,7 +37,7 @@ class ResNet(Network):
 
     def logits(self, x: Images, mode: Mode) -> Float[Array, "rows classes"]:
         x = mode.norm(Conv(64, 7, 2, name="conv1")(x), "bn1")
-        x = nn.relu(max_pool(x, padding=1))  # The two commute, and the pooled image is smaller.
+        x = nn.relu(max_pool(x, 1, mode.train))  # The two commute, and the pooled image is smaller.
         if self.coarse:
             x = halve(x)
         for stage, depth in enumerate(self.depths):
