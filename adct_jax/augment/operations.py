@@ -1,7 +1,7 @@
 """The image operations of AugMix and PixMix, with Pillow's arithmetic."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -120,6 +120,11 @@ def _source_matrix(operation: Operation, height: int, width: int) -> Float[Array
     )
 
 
+def _staged(arrays: Any) -> Any:
+    """A CPU vectorises no loop that gathers, so there the gathers get loops of their own."""
+    return jax.lax.optimization_barrier(arrays) if backend.on_cpu() else arrays
+
+
 def _translate(channels: int, words: Words, settings: Settings) -> Words:
     """By whole pixels, and by no more than a third of the side."""
     _, (_, _, right, _, _, down) = settings
@@ -136,11 +141,13 @@ def _warp(channels: int, words: Words, settings: Settings) -> Words:
     left, top = jnp.floor(u - 0.5), jnp.floor(v - 0.5)
     across, down = u - 0.5 - left, v - 0.5 - top
     place = jnp.clip(top + 1, 0, height).astype(int) * (width + 2) + jnp.clip(left + 1, 0, width).astype(int)
-    padded = jnp.pad(words, 1, mode="edge").ravel()
-    corners = [
-        padded.at[place + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for offset in (0, 1, width + 2, width + 3)
-    ]
+    padded, place = _staged((jnp.pad(words, 1, mode="edge").ravel(), place))
+    corners = _staged(
+        [
+            padded.at[place + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for offset in (0, 1, width + 2, width + 3)
+        ]
+    )
     corners = [[plane.astype(jnp.float32) for plane in split(corner, channels)] for corner in corners]
 
     def blend(first: list[Array], second: list[Array], share: Array) -> list[Array]:
