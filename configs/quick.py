@@ -16,9 +16,8 @@ def get_config() -> ConfigDict:
     config.model.name = "small"
     config.image_size = 112
     config.batch_size = 32
-    config.epochs = (
-        1  # So small a net cannot read the validation gratings, so they could not choose an epoch.
-    )
+    # So small a net cannot read the validation gratings, so they could not choose an epoch.
+    config.epochs = 1
     config.steps_per_epoch = 1100
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 1e-2

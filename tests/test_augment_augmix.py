@@ -191,6 +191,12 @@ def test_pixmix_matches_a_pillow_version_in_distribution():
         )
 
 
+def test_an_empty_batch_gives_no_views():
+    keys, images = jax.random.split(jax.random.key(0), 0), jnp.zeros((0, 8, 8, 3))
+    assert jax.eval_shape(jax.vmap(augmix), keys, images).shape == (0, 8, 8, 3)
+    assert jax.eval_shape(jax.vmap(pixmix), keys, images, images).shape == (0, 8, 8, 3)
+
+
 def test_wrong_input_is_named():
     with pytest.raises(UserError, match="uint8"):
         augmix(keys(1)[0], photograph())

@@ -89,12 +89,22 @@ def test_own_model_in_pytorch():
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_python(smoke_run, whole):
     shutil.copytree(smoke_run, "runs/smoke")  # The guide's command finds it finished.
-    names = follow("python.md", skip=() if whole else ("pretrained(", "def loss"))
+    names = follow("python.md", skip=() if whole else ("pretrained(", "def loss", "shard_map"))
     assert names["probabilities"].shape == (5, 10)
     assert names["plate"].shape == (112, 112, 3)
     if whole:
         assert names["losses"][-1] < names["losses"][0]
         assert names["logits"].shape == (1, 1000)
+
+
+def test_the_sharded_example_keeps_each_image_on_its_device():
+    (example,) = [text for _, text in blocks("python.md") if "shard_map" in text]
+    check = """
+assert [shard.data.shape for shard in views.addressable_shards] == [(2, 16, 16, 3)] * 2
+assert len({view.tobytes() for view in jax.device_get(views)}) == 4 and jnp.isfinite(views).all()
+"""
+    devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", example + check], env=os.environ | devices, check=True)
 
 
 def test_every_public_name_is_documented():

@@ -39,13 +39,14 @@ def switch(index: Array, branches: Sequence[Branch], image: Array, settings: Any
             return lax.collapse(leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape)), 0, 2)
 
         images = batch(*jax.tree.map(merged, arguments, tuple(batched)))
-        return images.reshape(size, -1, *images.shape[1:]), True
+        return images.reshape(size, arguments[0].shape[-1], *images.shape[1:]), True
 
     return batch(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (index, image, settings)))[0]
 
 
 def _in_chunks(branches: Sequence[Branch], index: Array, images: Array, settings: Any) -> Array:
-    total = len(index)
+    if not (total := len(index)):
+        return images
     chunk = -(-total // CHUNKS)
     if backend.on_cpu():
         chunk = min(chunk, -(-CACHED_PIXELS // images[0].size))
