@@ -44,7 +44,7 @@ def parts(step: Step, state: Any, batch: Any, case: dict) -> dict[str, tuple[Cal
     found = {"views": (lambda n, flat: step.make_views(flat, n * 0, n), (flat,))}
     if not case["parts"]:
         return found
-    views = jax.jit(found["views"][0])(0, flat)
+    views = jax.jit(found["views"][0], compiler_options=compilation.options(case["autotune"]))(0, flat)
     keys = views.keys[:, 1:]
 
     def render(domain: int, n: jax.Array, part: Any, keys: jax.Array) -> jax.Array:
@@ -81,7 +81,8 @@ def parts(step: Step, state: Any, batch: Any, case: dict) -> dict[str, tuple[Cal
 def main(case: dict) -> None:
     cluster.start()
     settings = {"model.name": case["model"], "image_size": case["size"], "batch_size": case["batch"]}
-    config = updated(defaults(), settings | {"data.name": "digits", "loader_threads": case["cores"][0]})
+    settings |= {"autotune": case["autotune"], "data.name": "digits", "loader_threads": case["cores"][0]}
+    config = updated(defaults(), settings)
     protocol, mesh = protocols.build(config), cluster.all_devices()
     step = Step.of(config, protocol, mesh)
     variables = weights.initial_variables(case["model"], 10, "none", jax.random.key(0))
@@ -89,12 +90,14 @@ def main(case: dict) -> None:
     started = time.perf_counter()
     compiled, feed = compilation.compile_step(config, protocol, step, state)
     turns.report(compile_seconds=time.perf_counter() - started, bytes=compilation.memory_needed(compiled))
-    save_arrays(case["arrays"], protocol)
+    if not config.autotune:
+        save_arrays(case["arrays"], protocol)
     batch = feed(0)
-    pieces = {
-        name: (jax.jit(function).lower(0, *arguments).compile(), jax.tree.map(jax.numpy.copy, arguments))
-        for name, (function, arguments) in parts(step, state, batch, case).items()
-    }
+    pieces = {}
+    for name, (function, arguments) in parts(step, state, batch, case).items():
+        options = {} if name == "evaluation" else compilation.options(config.autotune)  # As in a run.
+        program = jax.jit(function).lower(0, *arguments).compile(options)
+        pieces[name] = program, jax.tree.map(jax.numpy.copy, arguments)
     turns.report(device=jax.devices()[0].device_kind, devices=mesh.size, version=jax.__version__)
     turns.wait_for_turn()
     turns.keep_to_cores(case["cores"][0])

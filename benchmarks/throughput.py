@@ -4,8 +4,9 @@
     python benchmarks/throughput.py [--cases resnet50:224:256 ...] [--output figures.json]
 
 A case is BACKBONE:IMAGE_SIZE:BATCH_SIZE under the adct recipe, with three views an image. The first is also
-timed part by part. peer.py describes the PyTorch side, which is left out on a TPU. All sides compile side by
-side, and are then timed one at a time. Run it with one accelerator visible. Each case adds a few minutes.
+timed part by part, and on a GPU with `autotune` as well. peer.py describes the PyTorch side, which is left
+out on a TPU. All sides compile side by side, and are then timed one at a time. Run it with one accelerator
+visible. Each case adds about a minute.
 """
 
 import argparse
@@ -47,31 +48,26 @@ def run(arguments: argparse.Namespace, scratch: str) -> dict[str, dict]:
             "batch": int(batch),
             "arrays": f"{scratch}/{len(cases)}.npz",
             "parts": not cases,
+            "autotune": False,
             "cores": cores[:1] if cases else cores,
             "seconds": arguments.seconds,
             "compile": not on_cpu or arguments.compile_on_cpu,
         }
 
-    def start(script: str, name: str) -> Worker:
-        return Worker([sys.executable, str(HERE / script), json.dumps(cases[name])], environment)
+    def start(script: str, name: str, **changes: bool) -> Worker:
+        return Worker([sys.executable, str(HERE / script), json.dumps(cases[name] | changes)], environment)
 
-    peers = {name: start("peer.py", name) for name in cases if platform != "tpu"}
-    # A first process fills the compilation cache and leaves, which frees what XLA's tuning took.
-    # Only one process can hold a TPU, and the first case is tuned with the device to itself.
-    first, *rest = cases
-    waves = [[name] for name in cases] if platform == "tpu" else [[first], rest]
-    figures = {}
-    for wave in waves:
-        for name, worker in {name: start("ours.py", name) for name in wave}.items():
-            figures[name] = worker.dismiss()
-            print(f"Ours has compiled {name}, {time.monotonic() - started:.0f} s in.", flush=True)
-    ours = {name: start("ours.py", name) for name in cases if platform != "tpu"}
-    for worker in (*ours.values(), *peers.values()):
+    together = [] if platform == "tpu" else list(cases)  # Only one process can hold a TPU.
+    peers, ours = ({name: start(script, name) for name in together} for script in ("peer.py", "ours.py"))
+    tuned = {n: start("ours.py", n, autotune=True, parts=False) for n in together[:1] if platform == "gpu"}
+    for worker in (*ours.values(), *tuned.values(), *peers.values()):
         worker.wait_until_ready()
     print(f"All sides are ready, {time.monotonic() - started:.0f} s in.", flush=True)
-    for name in cases:
-        figures[name] = (ours.get(name) or start("ours.py", name)).measure() | figures[name]
-        figures[name] |= {"peer": peers[name].measure() if peers else {}, "case": cases[name]}
+    figures = {}
+    for name, case in cases.items():
+        figures[name] = {"case": case, "tuned": tuned[name].measure() if name in tuned else {}}
+        figures[name] |= (ours.get(name) or start("ours.py", name)).measure()
+        figures[name]["peer"] = peers[name].measure() if peers else {}
         show(name, figures[name])
         if arguments.output:
             arguments.output.write_text(json.dumps(figures, indent=1))
@@ -86,7 +82,8 @@ def show(name: str, figures: dict) -> None:
     step = np.median(figures["ours"])
     print(f"\n{name} on {figures['device']}, jax {figures['version']}, torch {peer.get('version')}")
     print(f"  {'':18}{'views/s':>9}{'spread':>18}{'ours is':>9}{'GiB':>7}{'compile':>9}")
-    sides = {"ours": (figures["ours"], figures)}
+    tuned = figures["tuned"]
+    sides = {"ours": (figures["ours"], figures), "ours, autotuned": (tuned.get("ours"), tuned)}
     sides |= {f"peer A, {n} cores": (peer.get(f"peer_a_{n}"), {}) for n in figures["case"]["cores"]}
     for side, (times, facts) in (sides | {"peer B": (peer.get("peer_b"), peer)}).items():
         if times:
@@ -103,6 +100,10 @@ def show(name: str, figures: dict) -> None:
     for part in filter(figures.__contains__, PARTS):
         seconds = np.mean(figures[part])
         print(f"  {part:12}{1e3 * seconds:9.2f} ms{seconds / step:8.1%}", flush=True)
+    if "views" in tuned:
+        print(
+            f"  Autotuned, views take {np.mean(tuned['views']) / np.median(tuned['ours']):.1%} of the step."
+        )
 
 
 def main() -> None:
@@ -118,7 +119,8 @@ def main() -> None:
     parser.add_argument("--output", type=pathlib.Path, help="a JSON file for every timing, in seconds a step")
     with tempfile.TemporaryDirectory() as scratch:
         figures = run(parser.parse_args(), scratch)
-    sys.exit(any("failed" in side for case in figures.values() for side in (case, case["peer"])))
+    sides = [side for case in figures.values() for side in (case, case["tuned"], case["peer"])]
+    sys.exit(any("failed" in side for side in sides))
 
 
 if __name__ == "__main__":

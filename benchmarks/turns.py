@@ -67,12 +67,6 @@ class Worker:
             self._read(until_ready=True)
             self._ready = True
 
-    def dismiss(self) -> dict[str, Any]:
-        """Ends the worker once it is ready, without timing it."""
-        self.wait_until_ready()
-        self._process.communicate("")
-        return self.figures
-
     def measure(self) -> dict[str, Any]:
         self.wait_until_ready()
         if self._process.poll() is None:

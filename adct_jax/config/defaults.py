@@ -10,6 +10,7 @@ FOLDERS = ("data.dir", "data.ishihara_dir", "data.corrupted_dir", "pixmix.dir")
 OPERATIONAL = (
     *FOLDERS,
     "platform",
+    "autotune",
     "micro_batches",
     "memory_gib",
     "eval_batch_size",
@@ -60,6 +61,7 @@ def defaults() -> ConfigDict:
             "augmix": {"severity": 3.0},
             "pixmix": {"dir": "", "beta": 3.0, "severity": 3.0},
             "platform": "auto",
+            "autotune": False,
             "micro_batches": 0,
             "memory_gib": 0.0,
             "eval_batch_size": 0,

@@ -48,7 +48,7 @@ def compile_step(config: ConfigDict, protocol: Protocol, step: Step, state: Stat
         if need / count > budget and count != counts[-1]:
             continue
         feed = Feed(config, protocol, step.mesh, count)
-        compiled = _compile(step, *_hashable((state, feed.shapes())))
+        compiled = _compile(step, config.autotune, *_hashable((state, feed.shapes())))
         if (used := memory_needed(compiled)) <= budget:
             break
         need = used * count
@@ -80,17 +80,25 @@ def jit(step: Step) -> Any:
     return jax.jit(step.__call__, donate_argnums=0, out_shardings=cluster.sharding(step.mesh))
 
 
+def options(autotune: bool) -> dict[str, Any]:
+    """Left alone, XLA races a GPU's kernels. The winners vary, and some add in any order."""
+    if autotune or jax.default_backend() != "gpu":
+        return {}
+    # Nor may it take the winners that another run has cached.
+    return {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_per_fusion_autotune_cache_dir": ""}
+
+
 def _hashable(tree: Any) -> tuple[Any, tuple[jax.ShapeDtypeStruct, ...]]:
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in leaves)
 
 
 @functools.lru_cache(maxsize=2)
-def _compile(step: Step, structure: Any, leaves: tuple[jax.ShapeDtypeStruct, ...]) -> Compiled:
+def _compile(
+    step: Step, autotune: bool, structure: Any, leaves: tuple[jax.ShapeDtypeStruct, ...]
+) -> Compiled:
     seed = jax.ShapeDtypeStruct((), np.int32, sharding=cluster.sharding(step.mesh))
-    # Without this, cuDNN may add gradients up in any order, and a resumed run would not repeat its bits.
-    options = {"xla_gpu_exclude_nondeterministic_ops": True} if jax.default_backend() == "gpu" else {}
-    return jit(step).lower(*jax.tree.unflatten(structure, leaves), seed).compile(options)
+    return jit(step).lower(*jax.tree.unflatten(structure, leaves), seed).compile(options(autotune))
 
 
 def _possible_counts(config: ConfigDict, devices: int) -> list[int]:
