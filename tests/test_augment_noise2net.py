@@ -47,6 +47,22 @@ def test_a_block_matches_a_plain_version(platform):
             assert np.std(rounded - exact) < 0.02
 
 
+@pytest.mark.parametrize("shape", [(8, 2), (3, 2)])
+def test_images_that_share_a_product_on_an_accelerator_keep_apart(shape):
+    keys = jax.random.split(KEYS[0], shape)
+    images = np.random.default_rng(1).normal(size=(*shape, 9, 11, 3)).astype(np.float32)
+    images[0, 1, 4, 4] = np.nan
+
+    def views(platform):
+        with backend.assume(platform), jax.default_matmul_precision("highest"):
+            view = jax.vmap(jax.vmap(lambda key, x: noise2net(key, x, shapes_key=KEYS[1])))
+            return np.asarray(jax.jit(view)(keys, images))
+
+    together = views("gpu")
+    assert np.argwhere(np.isnan(together).any(axis=(2, 3, 4))).tolist() == [[0, 1]]
+    np.testing.assert_allclose(together, views("cpu"), atol=1e-4)
+
+
 def test_weights_and_shapes_have_the_published_distributions():
     (blocks,) = jax.vmap(lambda key: draw_blocks(key, None, 1, 3, (0.3, 0.6)))(jax.random.split(KEYS[0], 600))
     blocks = jax.device_get(blocks)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from adct_jax import backend
+from adct_jax.augment.batching import as_batch
 
 # Takes an image and its settings, and gives an image of the same shape and type.
 Branch = Callable[[Array, Any], Array]
@@ -26,25 +27,12 @@ def switch(index: Array, branches: Sequence[Branch], image: Array, settings: Any
     Under `vmap`, `lax.switch` would run every branch on every image. Here the images that need a branch
     are collected, and it runs on them in chunks. The branches must not close over traced values.
     """
-
-    @jax.custom_batching.custom_vmap
-    def batch(*arguments: Any) -> Array:
-        if jax.export.is_symbolic_dim(arguments[0].shape[0]):  # Chunks need a known length.
-            return lax.map(lambda one: lax.switch(one[0], branches, *one[1:]), arguments)
-        return _in_chunks(branches, *arguments)
-
-    @batch.def_vmap
-    def merge_axes(size: int, batched: Any, *arguments: Any) -> tuple[Array, bool]:
-        def merged(leaf: Array, is_batched: bool) -> Array:
-            return lax.collapse(leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape)), 0, 2)
-
-        images = batch(*jax.tree.map(merged, arguments, tuple(batched)))
-        return images.reshape(size, arguments[0].shape[-1], *images.shape[1:]), True
-
-    return batch(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (index, image, settings)))[0]
+    return as_batch(functools.partial(_in_chunks, branches), index, image, settings)
 
 
 def _in_chunks(branches: Sequence[Branch], index: Array, images: Array, settings: Any) -> Array:
+    if jax.export.is_symbolic_dim(index.shape[0]):  # Chunks need a known length.
+        return lax.map(lambda one: lax.switch(one[0], branches, *one[1:]), (index, images, settings))
     if not (total := len(index)):
         return images
     chunk = -(-total // CHUNKS)

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from adct_jax import backend
+from adct_jax.augment.batching import as_batch
 from adct_jax.errors import UserError
 
 WIDTH = 16
@@ -92,7 +93,8 @@ def residual(x: Image, block: Block, dtype: DTypeLike = jnp.float32) -> Image:
     y, groups = jnp.zeros(()), []
     for weights, kernel, dilation in zip(expand[:3], block.kernels, block.dilations, strict=True):
         z = _convolve((y + _group(planes, weights)).astype(dtype), kernel.astype(dtype), dilation)
-        y = jax.nn.relu(_standardise(z))
+        y = _standardise(z)
+        y = jnp.where(y > 0, y, 0)  # Unlike `relu` it drops NaNs, which `_side_by_side` would spread.
         groups.append(y.astype(dtype))
     sums = _project(groups, block.project[:3].astype(dtype))
     # The last group goes channel by channel, so that it is never stored.
@@ -117,10 +119,25 @@ def _group(planes: list[Plane], weights: Float[Array, "channels 16"]) -> Hidden:
 
 
 def _project(groups: list[Hidden], weights: Float[Array, "3 16 channels"]) -> Sequence[Plane]:
-    """An accelerator's products give planes at no cost, but a CPU would transpose the groups for that."""
-    layout = "hwo" if backend.on_cpu() else "ohw"
-    products = (jnp.einsum(f"hwc,co->{layout}", y, w) for y, w in zip(groups, weights, strict=True))
-    return jnp.unstack(sum(product.astype(jnp.float32) for product in products), axis=layout.index("o"))
+    pairs = zip(groups, weights, strict=True)
+    if backend.on_cpu():
+        return jnp.unstack(sum((y @ w).astype(jnp.float32) for y, w in pairs), axis=-1)
+    return jnp.unstack(sum(as_batch(_side_by_side, y, w).astype(jnp.float32) for y, w in pairs))
+
+
+def _side_by_side(
+    y: Float[Array, "n height width 16"], weights: Float[Array, "n 16 channels"]
+) -> Float[Array, "n channels height width"]:
+    """Eight images share a block-diagonal matrix, so they are read as the grouped convolution left them."""
+    (count, height, width, _), channels = y.shape, weights.shape[-1]
+    abreast = 1 if jax.export.is_symbolic_dim(count) else math.gcd(count, 8)
+    shape = (count // abreast, abreast * WIDTH)
+    diagonal = np.eye(abreast, dtype=weights.dtype)[:, None, :, None]
+    matrices = (weights.reshape(-1, abreast, WIDTH, 1, channels) * diagonal).reshape(
+        *shape, abreast * channels
+    )
+    pixels = jnp.moveaxis(y, 0, 2).reshape(height * width, *shape)
+    return jnp.einsum("pgc,gco->gop", pixels, matrices).reshape(count, channels, height, width)
 
 
 def _standardise(x: Hidden | Plane) -> Array:
