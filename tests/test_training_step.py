@@ -84,7 +84,8 @@ def test_devices_and_micro_batches_do_not_change_the_step(batching):
 
 
 def test_a_step_that_does_not_fit_splits_itself_and_says_so(capsys):
-    config, protocol, step, state = build({"batch_size": 64, "recipe": "s1"})
+    # Large images, or the fixed workspace of a GPU's libraries would be most of the step.
+    config, protocol, step, state = build({"batch_size": 64, "recipe": "s1", "image_size": 448})
     state = cluster.replicate(step.mesh, state)
     whole, feed = compilation.compile_step(config, protocol, step, state)
     assert len(feed.read(0)[0].labels) == 1 and not capsys.readouterr().out
