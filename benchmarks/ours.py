@@ -90,8 +90,7 @@ def main(case: dict) -> None:
     started = time.perf_counter()
     compiled, feed = compilation.compile_step(config, protocol, step, state)
     turns.report(compile_seconds=time.perf_counter() - started, bytes=compilation.memory_needed(compiled))
-    if not config.autotune:
-        save_arrays(case["arrays"], protocol)
+    save_arrays(case["arrays"], protocol)
     batch = feed(0)
     pieces = {}
     for name, (function, arguments) in parts(step, state, batch, case).items():

@@ -4,9 +4,8 @@
     python benchmarks/throughput.py [--cases resnet50:224:256 ...] [--output figures.json]
 
 A case is BACKBONE:IMAGE_SIZE:BATCH_SIZE under the adct recipe, with three views an image. The first is also
-timed part by part, and on a GPU with `autotune` as well. peer.py describes the PyTorch side, which is left
-out on a TPU. All sides compile side by side, and are then timed one at a time. Run it with one accelerator
-visible. Each case adds about a minute.
+timed part by part. peer.py describes the PyTorch side, which is left out on a TPU. All sides compile side by
+side, and are then timed one at a time. Run it with one accelerator visible. Each case adds about a minute.
 """
 
 import argparse
@@ -48,26 +47,24 @@ def run(arguments: argparse.Namespace, scratch: str) -> dict[str, dict]:
             "batch": int(batch),
             "arrays": f"{scratch}/{len(cases)}.npz",
             "parts": not cases,
-            "autotune": False,
+            "autotune": arguments.autotune,
             "cores": cores[:1] if cases else cores,
             "seconds": arguments.seconds,
             "compile": not on_cpu or arguments.compile_on_cpu,
         }
 
-    def start(script: str, name: str, **changes: bool) -> Worker:
-        return Worker([sys.executable, str(HERE / script), json.dumps(cases[name] | changes)], environment)
+    def start(script: str, name: str) -> Worker:
+        return Worker([sys.executable, str(HERE / script), json.dumps(cases[name])], environment)
 
     together = [] if platform == "tpu" else list(cases)  # Only one process can hold a TPU.
     peers, ours = ({name: start(script, name) for name in together} for script in ("peer.py", "ours.py"))
-    tuned = {n: start("ours.py", n, autotune=True, parts=False) for n in together[:1] if platform == "gpu"}
-    for worker in (*ours.values(), *tuned.values(), *peers.values()):
+    for worker in (*ours.values(), *peers.values()):
         worker.wait_until_ready()
     print(f"All sides are ready, {time.monotonic() - started:.0f} s in.", flush=True)
     figures = {}
     for name, case in cases.items():
-        figures[name] = {"case": case, "tuned": tuned[name].measure() if name in tuned else {}}
-        figures[name] |= (ours.get(name) or start("ours.py", name)).measure()
-        figures[name]["peer"] = peers[name].measure() if peers else {}
+        figures[name] = (ours.get(name) or start("ours.py", name)).measure()
+        figures[name] |= {"peer": peers[name].measure() if peers else {}, "case": case}
         show(name, figures[name])
         if arguments.output:
             arguments.output.write_text(json.dumps(figures, indent=1))
@@ -82,8 +79,7 @@ def show(name: str, figures: dict) -> None:
     step = np.median(figures["ours"])
     print(f"\n{name} on {figures['device']}, jax {figures['version']}, torch {peer.get('version')}")
     print(f"  {'':18}{'views/s':>9}{'spread':>18}{'ours is':>9}{'GiB':>7}{'compile':>9}")
-    tuned = figures["tuned"]
-    sides = {"ours": (figures["ours"], figures), "ours, autotuned": (tuned.get("ours"), tuned)}
+    sides = {"ours": (figures["ours"], figures)}
     sides |= {f"peer A, {n} cores": (peer.get(f"peer_a_{n}"), {}) for n in figures["case"]["cores"]}
     for side, (times, facts) in (sides | {"peer B": (peer.get("peer_b"), peer)}).items():
         if times:
@@ -100,10 +96,6 @@ def show(name: str, figures: dict) -> None:
     for part in filter(figures.__contains__, PARTS):
         seconds = np.mean(figures[part])
         print(f"  {part:12}{1e3 * seconds:9.2f} ms{seconds / step:8.1%}", flush=True)
-    if "views" in tuned:
-        print(
-            f"  Autotuned, views take {np.mean(tuned['views']) / np.median(tuned['ours']):.1%} of the step."
-        )
 
 
 def main() -> None:
@@ -115,12 +107,12 @@ def main() -> None:
         "--cores", nargs="+", type=int, default=[8, 16], help="host cores; ours gets the fewest"
     )
     parser.add_argument("--seconds", type=float, default=2.5, help="roughly how long each side is timed")
+    parser.add_argument("--autotune", action="store_true", help="our setting of that name; give one case")
     parser.add_argument("--compile-on-cpu", action="store_true", help="use torch.compile on a CPU too (slow)")
     parser.add_argument("--output", type=pathlib.Path, help="a JSON file for every timing, in seconds a step")
     with tempfile.TemporaryDirectory() as scratch:
         figures = run(parser.parse_args(), scratch)
-    sides = [side for case in figures.values() for side in (case, case["tuned"], case["peer"])]
-    sys.exit(any("failed" in side for side in sides))
+    sys.exit(any("failed" in side for case in figures.values() for side in (case, case["peer"])))
 
 
 if __name__ == "__main__":
