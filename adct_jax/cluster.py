@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import os
 import platform as host
 import signal
@@ -24,9 +23,9 @@ _INSTALL = {"gpu": "pip install '.[cuda]'", "tpu": "pip install '.[tpu]'"}
 
 def start(platform: str = "auto") -> None:
     """Joins the job's other processes if a launcher asks for it, and checks for the accelerator."""
+    _configure()
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    _configure()
     # Left to itself JAX would ask cloud metadata servers, so only a launcher turns detection on.
     if (method := os.environ.get("ADCT_CLUSTER")) and not jax.distributed.is_initialized():
         _join(method)
@@ -82,13 +81,8 @@ def _configure() -> None:
     if libc := _glibc():
         # glibc hands large blocks back to the system, and every step would fault them in again.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        libc.mallopt(trim_threshold, -1)
-        libc.mallopt(mmap_max, 0)
-        # Only the main arena keeps a CPU's activations, and the limit must precede JAX's threads.
-        # An accelerator's host is spared it, since all the compiler's threads would share one lock.
-        plugins = map(importlib.util.find_spec, ("jax_plugins", "libtpu"))
-        if jax.config.values["jax_platforms"] == "cpu" or not any(plugins):
-            libc.mallopt(arena_max, 1)
+        for option, value in (trim_threshold, -1), (mmap_max, 0), (arena_max, 1):
+            libc.mallopt(option, value)
 
 
 @functools.cache
