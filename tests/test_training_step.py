@@ -83,6 +83,14 @@ def test_devices_and_micro_batches_do_not_change_the_step(batching):
     assert np.max(list(errors.values())) < 1e-3, errors
 
 
+def test_a_gpu_step_is_exact_unless_it_is_autotuned(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    exact = compilation.options(preset("smoke").autotune)
+    assert exact["xla_gpu_exclude_nondeterministic_ops"] and not compilation.options(autotune=True)
+    monkeypatch.undo()
+    assert jax.jit(lambda x: x + 1, compiler_options=exact)(1) == 2  # XLA refuses an option that it lacks.
+
+
 def test_a_step_that_does_not_fit_splits_itself_and_says_so(capsys):
     # Large images, or the fixed workspace of a GPU's libraries would be most of the step.
     config, protocol, step, state = build({"batch_size": 64, "recipe": "s1", "image_size": 448})
